@@ -95,7 +95,7 @@ def fit_losses(
 ) -> tuple[LossFits, list[Drawing]]:
     drawings, warnings, failures = [], [], []
     for group in groups:
-        prefix = f"{group.name}: " if group.name else ""
+        prefix = f"group {group.name}: " if group.name else ""
         try:
             drawing, doubts = _fit_group(table, group, request, progress)
         except Unfit as reason:

@@ -75,8 +75,8 @@ def read_history(results: Table, ladder: Ladder) -> History:
     )
     if not (diverged | succeeded | crashed).any():
         raise MoehpError(
-            f"{results.name}: no run has a loss. Fill in the loss column, with nan for a run "
-            "that diverged."
+            f"{results.name}: no run has a final loss yet. Wait for one to end or, in a table, "
+            "fill in the loss column, with nan for a run that diverged."
         )
     if np.isnan(values["batch_tokens"]).all():
         raise MoehpError(

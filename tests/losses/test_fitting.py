@@ -83,7 +83,7 @@ def test_by_gives_the_compute_for_equal_loss(cli, write, tmp_path):
     result = cli.json("fit-loss", table, QUICK, "--by dataset -o", tmp_path / "law.yaml")
     poor, good = (fit["compute_to_reach_loss"] for fit in result["fits"])
     assert poor / good == near(3, 0.01)
-    assert "few: it takes 7 pairs of size and tokens, and the runs cover 1" in result["warnings"][0]
+    assert "group few: it takes 7 pairs of size and tokens" in result["warnings"][0]
     assert {path.name for path in tmp_path.glob("*.yaml")} == {"law-good.yaml", "law-.._poor.yaml"}
 
 

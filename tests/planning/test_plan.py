@@ -115,6 +115,13 @@ def test_results_of_another_ladder_are_refused(cli, write):
     assert "done.csv, line 2: neither" in cli.error("plan", LADDER, "--runs 9 --results", done)
 
 
+def test_a_round_without_results_says_to_wait_or_fill_them_in(cli, tmp_path):
+    cli.ok("plan --runs 6", LADDER, "-o", tmp_path / "round.csv")
+    message = cli.error("plan --runs 6", LADDER, "--results", tmp_path / "round.csv")
+    assert "Wait for one to end" in message
+    assert "fill in the loss column" in message
+
+
 def test_a_misspelt_option_is_not_ignored(cli):
     assert "Did you mean 'tokens'" in cli.error("plan", LADDER, "--runs 4 --where tokns<1e10")
 
