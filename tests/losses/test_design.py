@@ -130,6 +130,39 @@ def test_the_options_move_a_law_without_a_loss():
     assert "overfit" in found.warnings[-1]
 
 
+@pytest.mark.parametrize(("option", "share"), [("unique_tokens", 0.2), ("inference_tokens", 10)])
+def test_borrowed_curvature_counts_the_leading_laws_own_tokens(option, share):
+    """Five epochs are five epochs, though the two laws' tokens are 1.7 times apart."""
+
+    def longer(law):
+        plain = moehp.budget(1e23, law=law).tokens
+        return moehp.budget(1e23, law=law, **{option: share * plain}).tokens / plain
+
+    assert longer("ling-moe") == near(longer("chinchilla-epoch"), 1e-4)
+    assert longer("ling-moe") > 1.05
+
+
+def test_lifetime_cost_is_training_plus_a_forward_pass_for_each_served_token():
+    design = moehp.budget(1e23, like=CONFIG, inference_tokens=2e13).design
+
+    def flops(size):
+        return 1e23 + size * design.flops_per_token / 3 * 2e13
+
+    costs = [other.lifetime_cost for other in design.sizes]
+    assert costs == near([flops(0.5) / flops(1), flops(2) / flops(1)], 1e-6)
+
+
+def test_a_model_at_lings_published_point(write):
+    """With its shared experts A is 3.1%, and its granularity is 12."""
+    text = (
+        "hidden_size: 3072\nnum_layers: 32\nvocab_size: 100000\nseq_len: 4096\n"
+        "attention: {type: gqa, heads: 24, kv_heads: 4, head_dim: 128}\n"
+        "ffn: {type: moe, experts: 384, active_experts: 10, shared_experts: 2, expert_size: 512}\n"
+    )
+    _, own, _ = moehp.budget(1e22, like=write("a.yaml", text)).design.sparsities
+    assert own.ling_leverage == near(7.24, 0.01)
+
+
 def test_the_published_leverage():
     assert leverage(0.031, 12, 1e22) == near(7.24, 2e-3)
     # Kimi K2's 8 active experts and 1 shared, of 384 against 64, 128 and 256.
