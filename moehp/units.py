@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from contextlib import suppress
+from typing import Any
 
 from moehp.errors import MoehpError, quote
 
@@ -63,6 +65,18 @@ def parse_whole(value: str | float) -> int:
     if not number.is_integer():
         raise MoehpError(f"{quote(value)} is not a whole number. Give a count, like 8.")
     return int(number)
+
+
+def as_counts(value: Any) -> Any:
+    """A config's 768.0 or "768" as 768, in a list too. Any other value stays as it is."""
+
+    def count(entry: object) -> object:
+        with suppress(ValueError):
+            if isinstance(entry, float | str) and float(entry).is_integer():
+                return int(float(entry))
+        return entry
+
+    return list(map(count, value)) if isinstance(value, list) else count(value)
 
 
 def parse_share(value: str | float) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from moehp.architecture.scaling import nearest_divisor, scaled_size
+from moehp.units import as_counts
 
 _WIDTH = re.compile("hidden_size|d_model|n_embd")
 _DEPTH = re.compile("num_hidden_layers|n_layers?|num_layers")
@@ -33,6 +34,17 @@ _ACTIVE_GROUPS = re.compile("topk_group|moe_router_group_topk")
 _LAYER_COUNT = re.compile(
     "first_(last_)?k_dense_replace|num_dense_layers|moe_layer_start_index|max_window_layers"
     "|num_hash_layers|moe_layer_num_skipped"
+)
+_COUNT = re.compile(
+    "|".join(
+        [
+            *(key.pattern for key in (_WIDTH, _DEPTH, _SIZE, _LAYER_COUNT)),
+            *(key.pattern for key in (_EXPERTS, _ACTIVE, _GROUPS, _ACTIVE_GROUPS)),
+            *_HEADS,
+            *_HEADS.values(),
+            "moe_layer_end_index",
+        ]
+    )
 )
 _LAYER_NUMBERS = re.compile(r"(mlp_only|moe|full_attn|kda)_layers|full_attn_idxs")
 _PATTERNS = re.compile(r"hybrid_(override|layer)_pattern")
@@ -80,6 +92,7 @@ class Resize(NamedTuple):
 
 def resized(values: Mapping[str, Any], change: Resize, heads: int = 0) -> dict[str, Any]:
     """`heads` are the attention heads of the section around this one."""
+    values = {key: as_counts(v) if _COUNT.fullmatch(str(key)) else v for key, v in values.items()}
     new = {key: _resized_value(key, value, change) for key, value in values.items()}
     for index, (names, grouped) in enumerate(_HEADS.items()):
         count = 0 if index else heads

@@ -7,7 +7,9 @@ import pytest
 
 import moehp
 from moehp.trainers.megatron.scripts import read_script
-from tests.conftest import PRETRAIN, ROOT, near
+from moehp.trainers.rescaling import rescaled
+from moehp.trainers.sources import load_source
+from tests.conftest import PRETRAIN, ROOT, SMALL, near
 from tests.trainers.megatron_logs import arguments
 from tests.trainers.test_scripts import TEXT, flag_lists
 
@@ -72,6 +74,30 @@ def test_a_config_keeps_every_other_key(cli, write, tmp_path):
             *("hidden_size", "num_hidden_layers", "moe_intermediate_size", "num_experts"),
             *("num_attention_heads", "num_key_value_heads"),
         }
+
+
+def spelt(value, spell):
+    if isinstance(value, dict):
+        return {key: spelt(own, spell) for key, own in value.items()}
+    return spell(value) if type(value) is int and value > 1 else value
+
+
+@pytest.mark.parametrize("spell", [float, str])
+@pytest.mark.parametrize("config", sorted(SMALL.glob("*.json")), ids=lambda path: path.stem)
+def test_a_config_is_resized_however_its_numbers_are_spelt(write, config, spell):
+    other = write("c.json", json.dumps(spelt(json.loads(config.read_text()), spell)))
+    plain, found = load_source(config), load_source(other)
+    width = 2 * plain.architecture.hidden_size
+    assert rescaled(found, width, 2).architecture == rescaled(plain, width, 2).architecture
+
+
+@pytest.mark.parametrize("spelling", ["768.0", "7.68e2", "7_68"])
+def test_so_is_a_script(write, spelling):
+    script = write("a.sh", TEXT.replace("hidden-size 768", f"hidden-size {spelling}"))
+    assert spelling in script.read_text()
+    assert (
+        read_script(rescaled(load_source(script), 1024).text).text("moe-ffn-hidden-size") == "384"
+    )
 
 
 def test_transformers_builds_the_rungs_of_released_models(cli, data, tmp_path):

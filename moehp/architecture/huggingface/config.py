@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from moehp.architecture.huggingface.spellings import obeyed, synonyms
 from moehp.architecture.model import check_depth
 from moehp.errors import MoehpError, quote, suggest
+from moehp.units import as_counts
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ class Config:
         self.used.update(names)
         present = [name for name in names if self.data.get(name) is not None]
         for other in present[1:]:
-            if self.data[other] != self.data[present[0]]:
+            if as_counts(self.data[other]) != as_counts(self.data[present[0]]):
                 raise self.error(
                     other,
                     f"contradicts {present[0]}: {quote(self.data[present[0]])}. Make them agree.",
@@ -73,13 +74,11 @@ class Config:
         value = self.data.get(key, absent)
         if layer is not None and isinstance(value, list):
             value = self._per_layer(key)[layer]
-        if isinstance(value, str) and value.isdecimal() and len(value) < 10:
-            value = int(value)
-        if value is None:
+        if (value := as_counts(value)) is None:
             return 0
-        if type(value) not in (int, float) or not 0 <= value <= 1e8 or value % 1:
+        if type(value) is not int or not 0 <= value <= 1e8:
             raise self.error(key, "is not valid. Give a whole number from 0 to 100,000,000.")
-        return int(value)
+        return value
 
     def size(self, key: str, default: int | None = None, layer: int | None = None) -> int:
         if not self.has(key):

@@ -9,6 +9,7 @@ from moehp.architecture.attention import GroupedQuery, Latent
 from moehp.architecture.feedforward import Dense, Experts
 from moehp.architecture.huggingface.spellings import synonyms
 from moehp.architecture.model import Architecture, FeedForward, Mixer
+from moehp.units import as_counts
 
 Layers = Sequence[tuple[Mixer | None, FeedForward | None]]
 
@@ -103,6 +104,7 @@ def _stated(key: str, model: Architecture, layers: Layers) -> list[Any] | None:
 
 def agrees(key: str, value: object, model: Architecture, layers: Layers) -> bool | None:
     """None if moehp does not know what `key` means."""
+    value = as_counts(value)
     if key in _PERIODS and value == 1:
         return True
     if value in (True, False):
