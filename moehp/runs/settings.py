@@ -84,8 +84,12 @@ def is_label(header: str) -> bool:
 
 def word_columns(table: Table) -> Iterator[tuple[str, Ints]]:
     """Each unread column that holds a few words, with a number for every row's."""
+    sheet = next(part.sheet for part in table.parts if part.sheet.rows)
     for header in dict.fromkeys(h for part in table.parts for h in part.sheet.headers):
-        if meaning(header) is None or meaning(header) == Meaning("arch"):
+        if meaning(header) not in (None, Meaning("arch")) or (at := sheet.find(header)) is None:
+            continue
+        # Every row needs a word, so the first rules out a tracker's many columns of numbers.
+        if any(map(_is_word, sheet.rows[0][at : at + 1])):
             cells = [cell for part in table.parts for cell in part.under(header)]
             if 1 < len(words := set(cells)) <= _MOST_LABELS and all(map(_is_word, words)):
                 yield header, codes(cells)
