@@ -8,22 +8,22 @@ from contextvars import ContextVar
 Progress = Callable[[str, float], None]
 
 
-def silent(stage: str, share: float) -> None:
+def _silent(stage: str, share: float) -> None:
     """For callers that do not ask."""
 
 
-_LISTENER: ContextVar[Progress] = ContextVar("progress", default=silent)
+_LISTENER: ContextVar[Progress] = ContextVar("progress", default=_silent)
 
 
 @contextmanager
-def listening(progress: Progress) -> Iterator[Progress]:
-    """For work as deep down as reading a file, which calls `report`."""
+def listening(progress: Progress) -> Iterator[None]:
+    """Inside, `progress` gets every call of `report_progress`."""
     token = _LISTENER.set(progress)
     try:
-        yield progress
+        yield
     finally:
         _LISTENER.reset(token)
 
 
-def report(stage: str, share: float) -> None:
+def report_progress(stage: str, share: float) -> None:
     _LISTENER.get()(stage, share)

@@ -16,7 +16,7 @@ from moehp.laws.prediction import LawSource, choose_law
 from moehp.laws.stack import Stack
 from moehp.laws.target import Target
 from moehp.laws.tunable import parse_tunables
-from moehp.progress import Progress, silent
+from moehp.progress import report_progress
 from moehp.units import parse_positive, parse_share, parse_whole
 
 if TYPE_CHECKING:
@@ -74,7 +74,6 @@ def refit(
     output: File | None = None,
     report: File | None = None,
     force: bool = False,
-    progress: Progress = silent,
 ) -> "Refit":
     """A law from a sweep. The result's `law` can be given to `predict` and `resolve_launch`."""
     from moehp.fitting import refit as fitting
@@ -103,11 +102,11 @@ def refit(
     with protecting_inputs():
         sweep = request.read(_paths("tables", tables), _reading(reading))
         check_outputs([law_file, page_file], force=force)
-        outcome = fitting.refit(sweep, request, progress)
+        outcome = fitting.refit(sweep, request)
         if law_file:
             write_text(law_file, dump_yaml(outcome.result.law), force=force)
         if page_file:
-            progress("Drawing", 0)
+            report_progress("Drawing", 0)
             from moehp.report.sweep_pages import refit_page
 
             write_text(page_file, refit_page(outcome), force=force)

@@ -4,6 +4,7 @@ from moehp.cli import options, output, table_options
 from moehp.cli.progress import progress
 from moehp.files import check_outputs, write_text
 from moehp.laws.catalogue import load_law, shipped_laws
+from moehp.progress import report_progress
 from moehp.report.scoreboard_text import scoreboard_blocks
 from moehp.surfaces.grouping import read_sweep
 from moehp.surfaces.scoreboard import score_laws
@@ -24,12 +25,12 @@ def sweep(
       moehp compare sweep examples/results.csv
     """
     laws = list({each.name: each for each in [*map(load_law, law or ()), *shipped_laws()]}.values())
-    with progress("Reading") as tell:
+    with progress("Reading"):
         runs = read_sweep(tables, reading)
         check_outputs([report], force=force)
-        board = score_laws(runs, laws, tell)
+        board = score_laws(runs, laws)
         if report:
-            tell("Drawing", 0)
+            report_progress("Drawing", 0)
             from moehp.report.sweep_pages import scoreboard_page
 
             write_text(report, scoreboard_page(runs, board, laws), force=force)

@@ -13,6 +13,7 @@ from moehp.documents import dump_yaml
 from moehp.files import check_outputs, write_text
 from moehp.losses.fitting import LossRequest, Method, fit_losses
 from moehp.losses.points import read_groups
+from moehp.progress import report_progress
 from moehp.report.loss_text import loss_blocks
 from moehp.units import parse_positive
 
@@ -49,17 +50,17 @@ def command(
     Example:
       moehp fit-loss examples/losses.csv --method parametric -o loss.yaml
     """
-    with progress("Reading") as tell:
+    with progress("Reading"):
         table, groups = read_groups(tables, reading, by, drop_highest)
         paths = _law_paths(law_file, [group.name for group in groups]) if law_file else {}
         check_outputs([*paths.values(), report], force=force)
         request = LossRequest(method, at_loss, samples, seed, bool(law_file or report or at_loss))
-        result, drawings = fit_losses(table, groups, request, tell)
+        result, drawings = fit_losses(table, groups, request)
         laws = {paths[fit.group]: fit.law for fit in result.fits if paths}
         for path, law in laws.items():
             write_text(path, dump_yaml(law), force=force)
         if report:
-            tell("Drawing", 0)
+            report_progress("Drawing", 0)
             from moehp.report.loss_page import loss_page
 
             write_text(report, loss_page(result, drawings), force=force)

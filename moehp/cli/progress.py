@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.text import Text
 
 from moehp.cli.output import note
-from moehp.progress import Progress, listening
+from moehp.progress import listening
 
 _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def progress(first_stage: str) -> Iterator[Progress]:
+def progress(first_stage: str) -> Iterator[None]:
     """A spinner on a terminal. In a log, a line now and then, and nothing for quick work."""
     console = Console(stderr=True)
     if console.is_terminal:
@@ -24,7 +24,7 @@ def progress(first_stage: str) -> Iterator[Progress]:
                 status.update(Text(f"{stage} {share:.0%}" if share else stage))
 
             with listening(show):
-                yield show
+                yield
         return
     last = time.monotonic()
 
@@ -35,4 +35,4 @@ def progress(first_stage: str) -> Iterator[Progress]:
             note(f"{stage}: {share:.0%}" if share else f"{stage}...")
 
     with listening(log):
-        yield log
+        yield

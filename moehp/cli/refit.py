@@ -59,7 +59,7 @@ def command(
       moehp refit examples/results.csv --arch examples/arch.yaml --tokens 159B -o mine.yaml
     """
     target = options.optional_target(arch, tokens, reading.seq_len, reading.ignore_keys)
-    with progress("Reading") as tell:
+    with progress("Reading"):
         result = sweep_api.refit(
             tables,
             target=target,
@@ -77,6 +77,5 @@ def command(
             output=law_file,
             report=report,
             force=force,
-            progress=tell,
         )
     output.finish(result, refit_blocks, as_json=as_json, written=[law_file, report])

@@ -32,7 +32,7 @@ from moehp.laws.prediction import Prediction, choose_law, predict
 from moehp.laws.stack import Stack
 from moehp.laws.target import Target
 from moehp.laws.tunable import Tunable, as_fields
-from moehp.progress import Progress, silent
+from moehp.progress import report_progress
 from moehp.runs.stacks import StatedStack
 from moehp.runs.table import Reading
 from moehp.surfaces.grouping import Sweep
@@ -77,17 +77,16 @@ class Outcome:
     held_out: Floats | None
 
 
-def refit(sweep: Sweep, request: Request, progress: Progress = silent) -> Outcome:
+def refit(sweep: Sweep, request: Request) -> Outcome:
     sweep.require_runs()
     stack = StatedStack(sweep.table).with_stated(request.stack, tuned=sweep.tuned_columns)
-    progress("Fitting", 0)
+    report_progress("Fitting", 0)
     posterior = fit_posterior(sweep.surfaces, request.priors_for(stack.optimizer))
-    return describe(sweep, posterior, stack, request, progress)
+    report_progress("Cross-validating", 0)
+    return describe(sweep, posterior, stack, request)
 
 
-def describe(
-    sweep: Sweep, posterior: Posterior, stack: Stack, request: Request, progress: Progress = silent
-) -> Outcome:
+def describe(sweep: Sweep, posterior: Posterior, stack: Stack, request: Request) -> Outcome:
     bowl = ShrunkFit(SurfaceSet(sweep.surfaces), posterior)
     with located(sweep.table.name):
         plain, optima = _plain_fit(bowl, stack, request)
@@ -96,13 +95,12 @@ def describe(
         fits[plain.form.name] = plain
     form, fit = next(iter(fits.items()))
 
-    progress("Cross-validating", 0)
     scored = [validate(name, each, optima) for name, each in fits.items()]
     score, held_out = scored[0]
     described = describe_settings(fit, optima)
     validation = validation_scores(score)
     if request.is_plain:
-        progress("Comparing families", 0)
+        report_progress("Comparing families", 0)
         errors = _compare_families(plain, optima, described, request)
         validation = validation if errors is None else errors
     law = build_law(

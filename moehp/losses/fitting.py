@@ -22,7 +22,7 @@ from moehp.losses.optimal_runs import SAME_BUDGET, Optimal, isoflop_minima, lowe
 from moehp.losses.parametric import ParametricFit
 from moehp.losses.points import Group, Points, Unfit
 from moehp.losses.score import ends_on_bound, fit_score
-from moehp.progress import Progress, silent
+from moehp.progress import report_progress
 from moehp.runs.table import Reading, Table
 from moehp.schema import LAW_FORMAT
 from moehp.units import rounded
@@ -91,13 +91,13 @@ class LossRequest:
 
 
 def fit_losses(
-    table: Table, groups: Sequence[Group], request: LossRequest, progress: Progress = silent
+    table: Table, groups: Sequence[Group], request: LossRequest
 ) -> tuple[LossFits, list[Drawing]]:
     drawings, warnings, failures = [], [], []
     for group in groups:
         prefix = f"group {group.name}: " if group.name else ""
         try:
-            drawing, doubts = _fit_group(table, group, request, progress)
+            drawing, doubts = _fit_group(table, group, request)
         except Unfit as reason:
             failures.append(f"{prefix}{reason}")
             continue
@@ -124,13 +124,11 @@ def _fitter(points: Points, method: Method) -> ParametricFit | FrontierFit:
     return FrontierFit(points, isoflop_minima if method == "isoflop" else lower_envelope)
 
 
-def _fit_group(
-    table: Table, group: Group, request: LossRequest, progress: Progress
-) -> tuple[Drawing, list[str]]:
-    progress("Fitting", 0)
+def _fit_group(table: Table, group: Group, request: LossRequest) -> tuple[Drawing, list[str]]:
+    report_progress("Fitting", 0)
     points = group.points
     fitter = _fitter(points, request.method)
-    draws = fitter.bootstrap(request.samples, request.seed, progress)
+    draws = fitter.bootstrap(request.samples, request.seed)
     parameters = {
         name: Parameter(value, percentile_interval(draws[name]) if draws else None)
         if name not in fitter.undetermined

@@ -12,7 +12,7 @@ from moehp.laws.loss_forms import Frontier
 from moehp.losses.cost import Cost
 from moehp.losses.optimal_runs import SAME_BUDGET, Optimal
 from moehp.losses.points import Points, Unfit
-from moehp.progress import Progress
+from moehp.progress import report_progress
 from moehp.units import rounded
 
 _BUDGETS_FOR_A_FLOOR = 5
@@ -67,12 +67,12 @@ class FrontierFit:
             "params_exponent": _line(np.log(best.compute), np.log(best.params))[0],
         }
 
-    def bootstrap(self, samples: int, seed: int, progress: Progress) -> dict[str, Floats]:
+    def bootstrap(self, samples: int, seed: int) -> dict[str, Floats]:
         """Resamples the runs. One that loses its optima gives no estimate."""
         slopes, done = [], 0
         for block in resample(len(self.runs), samples, seed):
             for weights in block.astype(np.intp):
-                progress("Bootstrapping", done / samples)
+                report_progress("Bootstrapping", done / samples)
                 done += 1
                 best = self.find(self.runs[np.repeat(np.arange(len(weights)), weights)]).points
                 if _budgets(best) >= 2:

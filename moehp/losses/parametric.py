@@ -14,7 +14,7 @@ from moehp.bootstrap import resample
 from moehp.laws.loss_forms import Parametric
 from moehp.losses.cost import Cost
 from moehp.losses.points import Points, Unfit
-from moehp.progress import Progress
+from moehp.progress import report_progress
 from moehp.units import rounded
 
 # As in Hoffmann et al.
@@ -88,13 +88,13 @@ class ParametricFit:
         found = {name: float(row[0]) for name, row in self._named(self.best[None]).items()}
         return found | dict.fromkeys(self.undetermined, 0.0)
 
-    def bootstrap(self, samples: int, seed: int, progress: Progress) -> dict[str, Floats]:
+    def bootstrap(self, samples: int, seed: int) -> dict[str, Floats]:
         blocks: list[Floats] = []
         start = self.best.copy()
         if self.undetermined:  # ln E has no slope near its bound, so no sample could leave it
             start[0] = np.log(_START_FLOORS[0] * self.least_loss)
         for weights in resample(len(self.log_loss), samples, seed, 100 * len(self.log_loss)):
-            progress("Bootstrapping", sum(map(len, blocks)) / samples)
+            report_progress("Bootstrapping", sum(map(len, blocks)) / samples)
             blocks.append(self._descend(np.tile(start, (len(weights), 1)), weights)[0])
         return self._named(np.concatenate(blocks))
 

@@ -15,7 +15,7 @@ from moehp.laws.prediction import best_values
 from moehp.laws.quantities import Quantity
 from moehp.laws.stack import MuonScale
 from moehp.laws.tunable import Tunable, batch_setting, lr_setting
-from moehp.progress import Progress, silent
+from moehp.progress import report_progress
 from moehp.runs.stacks import StatedStack
 from moehp.runs.table import Reading
 from moehp.surfaces.grouping import Sweep
@@ -79,14 +79,14 @@ def predicted_points(
     return np.log2(points)
 
 
-def score_laws(sweep: Sweep, laws: Sequence[Law], progress: Progress = silent) -> Scoreboard:
+def score_laws(sweep: Sweep, laws: Sequence[Law]) -> Scoreboard:
     sweep.require_runs()
     surfaces, arrays = sweep.surfaces, SurfaceSet(sweep.surfaces)
     optima = np.array([near_optimal_centre(surface) for surface in surfaces])
     optima[:, ~arrays.swept] = np.nan
     scores, muon_scale = [], StatedStack(sweep.table).stack().muon_scale
     for index, law in enumerate(laws):
-        progress("Scoring laws", index / len(laws))
+        report_progress("Scoring laws", index / len(laws))
         score = Score(law=law.name, optimizer=law.stack.optimizer)
         scores.append(score)
         points = predicted_points(law, arrays, sweep.held_settings, muon_scale)

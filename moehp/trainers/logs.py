@@ -8,7 +8,7 @@ from pathlib import Path
 
 from moehp.errors import MoehpError
 from moehp.files import open_input, unpacked
-from moehp.progress import report
+from moehp.progress import report_progress
 
 MAX_LOG_BYTES = 20_000_000_000
 _BLOCK_BYTES = 4_000_000
@@ -100,6 +100,6 @@ def blocks(path: Path) -> Generator[bytes, None, None]:
                 raise MoehpError(f"{path}: above the limit of {MAX_LOG_BYTES / 1e9:g} GB. Trim it.")
             lines, newline, tail = (rest + block).rpartition(b"\n")
             rest = tail[-_BLOCK_BYTES:]
-            report(f"Reading {path.name}", file.tell() / size)
+            report_progress(f"Reading {path.name}", file.tell() / size)
             yield lines + newline
         yield rest + b"\n"
