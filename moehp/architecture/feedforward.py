@@ -52,6 +52,11 @@ class Experts(Block, frozen=True, tag="moe"):
             return 1 if self.shared_expert_size else 0
         return self.shared_experts
 
+    @property
+    def shared_size(self) -> int:
+        """Of all the shared experts together."""
+        return self.shared_count * (self.shared_expert_size or self.expert_size)
+
     def matrices(self, hidden_size: int) -> list[Matrix]:
         width = self.latent_size or hidden_size
         found = [Matrix("router", "router", hidden_size, self.experts)]
@@ -72,7 +77,7 @@ class Experts(Block, frozen=True, tag="moe"):
 
     def elementwise_params(self, hidden_size: int) -> int:
         # The shared experts are built as one wide network.
-        size = self.shared_count * (self.shared_expert_size or self.expert_size)
+        size = self.shared_size
         return (
             Dense(size, self.gated, self.shared_bias).elementwise_params(hidden_size) if size else 0
         )

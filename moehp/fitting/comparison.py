@@ -69,6 +69,5 @@ def difference(law: Law, fit: SweepFit, published: Law, target: Target | None) -
     if not (known := [each for each in found if each]):
         return None
     means = {name: float(2 ** np.log2([each[name] for each in known]).mean()) for name in known[0]}
-    batch = law.fit.fixed_batch_tokens if law.fit else None
-    at_target = ratios(target, batch) if target else None
+    at_target = ratios(target, law.lr_batch_tokens) if target else None
     return Difference(published.name, published.stack.optimizer, means, at_target)

@@ -18,7 +18,7 @@ import numpy as np
 
 from moehp.arrays import Bools, Floats
 from moehp.fitting.priors import Normal, Priors, constants
-from moehp.laws.quantities import Quantity, Values
+from moehp.laws.quantities import Quantity, Values, size_among
 from moehp.laws.tunable import Tunable
 from moehp.surfaces.surface import shared_logs
 
@@ -34,7 +34,7 @@ class Scales:
 
     def __init__(self, rows: Sequence[Values], others: Sequence[Values] = ()) -> None:
         logs = {q: logs for q, logs in shared_logs(rows).items() if all(q in row for row in others)}
-        size: Quantity = "active_params" if "active_params" in logs else "flops_per_token"
+        size = size_among(logs)
         self.powers: dict[Quantity, dict[Quantity, int]] = {
             "active_params": {size: 1},
             "tokens": {"tokens": 1},

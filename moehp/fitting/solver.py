@@ -42,7 +42,7 @@ class _Runs:
         self.starts = np.searchsorted(self.surface, np.arange(len(surfaces)))
         self.least = np.minimum.reduceat(self.loss, self.starts)
         self.excess = self.loss - self.least[self.surface]
-        self.varied: Bools = (np.array([s.line_counts for s in surfaces]) > 1)[self.surface]
+        self.varied: Bools = np.array([surface.varied for surface in surfaces])[self.surface]
 
     def sums(self, values: Floats) -> Floats:
         return np.asarray(np.add.reduceat(values, self.starts))

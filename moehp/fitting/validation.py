@@ -8,7 +8,7 @@ import numpy as np
 
 from moehp.arrays import Bools, Floats, Ints, cluster, members
 from moehp.fitting.sweep_fit import SweepFit
-from moehp.laws.quantities import Quantity
+from moehp.laws.quantities import Quantity, size_among
 from moehp.surfaces.optima import SurfaceSet
 from moehp.surfaces.regret import regret
 
@@ -55,7 +55,7 @@ class Optima:
 
 def groupings(surfaces: SurfaceSet, rows: Bools) -> dict[str, Ints]:
     """The ways to split `rows` into two or more groups, the most telling first."""
-    size: Quantity = "active_params" if "active_params" in surfaces.logs else "flops_per_token"
+    size = size_among(surfaces.logs)
     names: dict[str, Quantity] = {"size": size, "tokens": "tokens", "sparsity": "activation_ratio"}
     found = {}
     for label, name in names.items():

@@ -1,6 +1,6 @@
 """The quantities that laws are written in."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Literal
 
 from moehp.errors import MoehpError, quote
@@ -62,8 +62,13 @@ def format_quantity(name: Quantity, value: float) -> str:
     return format_count(value)
 
 
+def size_among(known: Container[Quantity]) -> Quantity:
+    """N if it is known, and otherwise M."""
+    return "active_params" if "active_params" in known else "flops_per_token"
+
+
 def describe_run(values: Values) -> str:
-    size: Quantity = "active_params" if "active_params" in values else "flops_per_token"
+    size = size_among(values)
     sparsity: list[Quantity] = ["activation_ratio"] if values.get("activation_ratio", 1) < 1 else []
     names: list[Quantity] = [name for name in (size, *sparsity, "tokens") if name in values]
     return ", ".join(f"{SYMBOLS[name]} {format_quantity(name, values[name])}" for name in names)

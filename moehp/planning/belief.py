@@ -66,7 +66,7 @@ class Belief:
 
     def tuned(self, candidates: Candidates) -> Bools:
         """The settings that a refit will give: lr, and any that differs among runs of one model."""
-        rows = [*self._varied(candidates), *(np.array(s.line_counts) > 1 for s in self.surfaces)]
+        rows = [*self._varied(candidates), *(s.varied for s in self.surfaces)]
         return np.asarray(np.any(rows, axis=0) | (np.arange(len(self.free)) == 0))
 
     def held_at_target(self, is_tuned: Bools) -> Floats:
@@ -99,7 +99,7 @@ class Belief:
             surface = self.surfaces[index]
             moments[rung], counts[rung] = now.moments[index], (~surface.diverged).sum()
             # The terms of settings that these results held still went into their level.
-            ways = np.array([np.array(surface.line_counts) > 1, varied[rung]])
+            ways = np.array([surface.varied, varied[rung]])
             old, new = model.gradients(
                 now.mean, floors[rung], surface.points[[surface.best] * 2], ways
             )

@@ -9,7 +9,7 @@ from moehp.laws.following import exponents_of
 from moehp.laws.format import Law
 from moehp.laws.forms import Formula, Power
 from moehp.laws.prediction import describe_distance
-from moehp.laws.quantities import SYMBOLS, Quantity, format_quantity
+from moehp.laws.quantities import SYMBOLS, Quantity, format_quantity, size_among
 from moehp.laws.stack import optimizer_label
 from moehp.laws.tunable import Tunable, batch_setting, by_setting, symbol_of, tunables
 from moehp.report.blocks import Block, Grid, Heading, optional
@@ -120,7 +120,7 @@ def _trust(result: Refit) -> list[Block]:
         )
     elif score.regret_permille is None:
         sentences.append("The sweep has too few full grids to check the law on runs left out.")
-    size: Quantity = "active_params" if "active_params" in law.fitted_range else "flops_per_token"
+    size = size_among(law.fitted_range)
     shown: tuple[Quantity, ...] = (size, "tokens", "activation_ratio")
     ranges = [
         f"{SYMBOLS[name]} " + " to ".join(dict.fromkeys(format_quantity(name, end) for end in ends))

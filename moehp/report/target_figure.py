@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from moehp.laws.format import Law
 from moehp.laws.prediction import Prediction
-from moehp.laws.quantities import Quantity
+from moehp.laws.quantities import Quantity, size_among
 from moehp.laws.tunable import by_setting
 from moehp.report.page import Picture
 from moehp.report.plotting import COLOURS, legend, log2_axis, panels
@@ -60,7 +60,7 @@ def _mark_target(panel: Axes, x: float, y: float) -> None:
 def _draw_overview(
     panel: Axes, surfaces: SurfaceSet, ends: dict[Quantity, tuple[float, float]]
 ) -> None:
-    size: Quantity = "active_params" if "active_params" in ends else "flops_per_token"
+    size = size_among(ends)
     panel.plot(surfaces.logs[size], surfaces.logs["tokens"], "o", color="0.2", ms=4)
     panel.plot(ends[size], ends["tokens"], color=COLOURS[1])
     _mark_target(panel, ends[size][1], ends["tokens"][1])

@@ -25,7 +25,7 @@ def near_optimal_centre(surface: Surface) -> Floats:
 def quadratic_vertex(surface: Surface) -> Floats:
     """OpenEuroLLM's rule. No rows if the runs fix no minimum inside their grid."""
     points, loss = surface.points[~surface.diverged], surface.loss[~surface.diverged]
-    varied = np.array(surface.line_counts) > 1
+    varied = surface.varied
     vertex, count = points.mean(axis=0), int(varied.sum())
     offsets = (points - vertex)[:, varied]
     first, second = np.triu_indices(count)
@@ -90,7 +90,7 @@ class SurfaceSet:
     def __init__(self, surfaces: Sequence[Surface]) -> None:
         self.surfaces, self.settings = surfaces, surfaces[0].settings
         self.logs = shared_logs([surface.values for surface in surfaces])
-        self.varied: Bools = np.array([surface.line_counts for surface in surfaces]) > 1
+        self.varied: Bools = np.array([surface.varied for surface in surfaces])
         self.swept: Bools = np.asarray(self.varied.any(axis=0))
         self.best = np.array([surface.points[surface.best] for surface in surfaces])
         self.held = np.where(self.varied, np.nan, self.best)

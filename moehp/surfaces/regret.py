@@ -24,7 +24,7 @@ def regret(surface: Surface, point: Floats) -> tuple[float, bool]:
     The loss is linear in log2 lr between runs, and then in each further setting. A setting that
     is nan, or that the surface does not vary, is taken at the best run's value.
     """
-    is_free = np.isnan(point) | (np.array(surface.line_counts) == 1)
+    is_free = np.isnan(point) | ~surface.varied
     is_free[0] = False
     point = np.where(is_free, surface.points[surface.best], point)
     loss, off_grid = _loss_at(surface, np.argsort(surface.points[:, 0]), point)

@@ -37,6 +37,11 @@ class Surface:
     def line_counts(self) -> list[int]:
         return [len(set(column)) for column in self.lines.T.tolist()]
 
+    @property
+    def varied(self) -> Bools:
+        """For each setting, whether these runs differ in it."""
+        return np.array(self.line_counts) > 1
+
     @cached_property
     def has_grid(self) -> bool:
         """Whether the runs are enough to show an optimum with no model of the loss."""

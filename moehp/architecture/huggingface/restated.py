@@ -36,12 +36,6 @@ def _layer_type(mixer: object) -> tuple[object, ...]:
     return ("linear_attention", "mamba", 0)
 
 
-def _shared_size(ffn: object) -> int | None:
-    if not isinstance(ffn, Experts):
-        return None
-    return ffn.shared_count * (ffn.shared_expert_size or ffn.expert_size)
-
-
 # What a key would have to say of one layer: a value, a tuple of choices, or None for nothing.
 _OF_MIXERS: dict[str, Callable[[object], Any]] = {
     "num_attention_heads": _of_softmax("heads"),
@@ -64,7 +58,7 @@ _OF_FFNS: dict[str, Callable[[object], Any]] = {
     "intermediate_size": _field("size", "expert_size"),
     "moe_intermediate_size": _field("expert_size"),
     "n_shared_experts": _field("shared_count"),
-    "shared_expert_intermediate_size": _shared_size,
+    "shared_expert_intermediate_size": _field("shared_size"),
     "mlp_layer_types": lambda ffn: "sparse" if isinstance(ffn, Experts) else "dense",
     "is_moe_layer": lambda ffn: isinstance(ffn, Experts),
     "moe_layer_freq": lambda ffn: isinstance(ffn, Experts),

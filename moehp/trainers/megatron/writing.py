@@ -157,7 +157,6 @@ def nearest_flags(model: Architecture) -> Flags:
             "linear-conv-kernel-dim": linear.conv_size,
         }
     if experts:
-        shared = experts.shared_count * (experts.shared_expert_size or experts.expert_size)
         flags |= {
             "num-experts": experts.experts,
             "moe-router-topk": experts.active_experts,
@@ -165,7 +164,7 @@ def nearest_flags(model: Architecture) -> Flags:
             "moe-router-pre-softmax": experts.active_experts == 1,
             "moe-ffn-hidden-size": experts.expert_size,
             "moe-layer-freq": _listed([i >= layout.dense_layers for i in range(model.depth)]),
-            "moe-shared-expert-intermediate-size": shared,
+            "moe-shared-expert-intermediate-size": experts.shared_size,
             "moe-shared-expert-gate": experts.shared_gate,
             "moe-latent-size": experts.latent_size,
             "moe-aux-loss-coeff": 0.01,

@@ -60,7 +60,6 @@ def _candidates(layout: Layout, depth: int) -> Iterator[_Config]:
         yield own | {"model_type": "llama", "attention_bias": block.bias == "all"}
         yield own | {"model_type": "qwen2", "use_sliding_window": bool(layout.window)}
         return
-    shared = experts.shared_count * (experts.shared_expert_size or experts.expert_size)
     own["num_experts_per_tok"] = experts.active_experts
     if layout.window:
         yield own | {"model_type": "gpt_oss", "num_local_experts": experts.experts}
@@ -70,10 +69,10 @@ def _candidates(layout: Layout, depth: int) -> Iterator[_Config]:
         "mlp_only_layers": list(range(layout.dense_layers)),
     }
     yield qwen | {"model_type": "qwen3_moe"}
-    qwen["shared_expert_intermediate_size"] = shared
+    qwen["shared_expert_intermediate_size"] = experts.shared_size
     deepseek = own | {
         "n_routed_experts": experts.experts,
-        "n_shared_experts": shared // experts.expert_size,
+        "n_shared_experts": experts.shared_size // experts.expert_size,
         "first_k_dense_replace": layout.dense_layers,
         "n_group": 1,
         "topk_group": 1,
