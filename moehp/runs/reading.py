@@ -1,6 +1,7 @@
 """From files to one table of finished runs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -64,7 +65,8 @@ def read_table(paths: Sequence[Path], options: TableOptions, purpose: Purpose) -
     if options.strict and (unused := [field for field in given if field in purpose.ignored]):
         raise MoehpError(f"this command does not use {unused[0]}. Drop that option.")
     parts: list[Columns] = []
-    for sheet in _sheets(list(dict.fromkeys(paths)), named, options):
+    sheets = _sheet_reader(list(dict.fromkeys(paths)), named, options)
+    for sheet in sheets():
         parts.append(Columns(sheet, options, purpose.ignored))
         if sum(len(part.live) for part in parts) > MAX_ROWS:
             raise MoehpError(
@@ -79,8 +81,7 @@ def read_table(paths: Sequence[Path], options: TableOptions, purpose: Purpose) -
     if not kept.any():
         _refuse_derived(table, options)
     # Read again without those rows, which would otherwise still count as runs.
-    sheets = _sheets(list(dict.fromkeys(paths)), named, options)
-    fresh = [Columns(sheet, options, purpose.ignored) for sheet in sheets]
+    fresh = [Columns(sheet, options, purpose.ignored) for sheet in sheets()]
     parts, ends = [p for p in fresh if p.live.size], np.cumsum([len(p.live) for p in parts])
     for part, own in zip(parts, np.split(kept, ends[:-1]), strict=True):
         part.keep(own.tolist())
@@ -114,12 +115,22 @@ def _assemble(parts: list[Columns], options: TableOptions, purpose: Purpose) -> 
     return table
 
 
-def _sheets(paths: list[Path], named: list[str], options: TableOptions) -> Iterator[Sheet]:
-    """Trainers' outputs make one sheet, so that a run restarted in another log counts once."""
+def _sheet_reader(
+    paths: list[Path], named: list[str], options: TableOptions
+) -> Callable[[], Iterator[Sheet]]:
+    """Each call gives new sheets, as --where and --set change them. Logs are parsed only once.
+
+    Trainers' outputs make one sheet, so that a run restarted in another log counts once.
+    """
     outputs = list(filter(is_trainers_output, paths))
-    yield from (read_sheet(path, named) for path in paths if path not in outputs)
-    if outputs:
-        yield read_runs(outputs, options)
+    logged = cache(lambda: read_runs(outputs, options))
+
+    def sheets() -> Iterator[Sheet]:
+        yield from (read_sheet(path, named) for path in paths if path not in outputs)
+        if outputs:
+            yield deepcopy(logged())
+
+    return sheets
 
 
 def _refuse_filter(part: Columns, options: TableOptions) -> list[Columns]:
