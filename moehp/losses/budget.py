@@ -70,7 +70,7 @@ def plan_budget(
     ]
     design, text, models = None, "", []
     if rescales:  # only the leading law has a say
-        design, source = design_like(entrants[0], laws[:1], terms)
+        design, source = design_like(entrants[0], laws[0], terms)
         text, warnings = source.text, _named(design.arch, design.prediction.warnings)
         if source.flags:
             warnings.append(

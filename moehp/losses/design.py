@@ -1,7 +1,6 @@
 """The user's own architecture, at the size that a budget calls for."""
 
 import math
-from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -48,9 +47,8 @@ class Design(ModelRun):
     sparsities: list[Sparsity]
 
 
-def design_like(like: Entrant, laws: Sequence[BudgetLaw], terms: Terms) -> tuple[Design, Source]:
-    """The first of `laws` sizes it."""
-    law, compute = laws[0], like.compute
+def design_like(like: Entrant, law: BudgetLaw, terms: Terms) -> tuple[Design, Source]:
+    compute = like.compute
     length = count(like.source.architecture, terms.seq_len).seq_len
 
     def excess(model: Architecture) -> float:
@@ -75,7 +73,7 @@ def design_like(like: Entrant, laws: Sequence[BudgetLaw], terms: Terms) -> tuple
         )
     name = f"the model like {like.name} (N {format_count(counts.active_params)})"
     sized = like._replace(name=name, source=source._replace(run=like.source.run))
-    run = model_run(sized, laws, terms._replace(seq_len=length))
+    run = model_run(sized, [law], terms._replace(seq_len=length))
     run.arch, run.prediction.script = like.name, None
     design = Design(
         **msgspec.structs.asdict(run),

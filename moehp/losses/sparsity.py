@@ -61,13 +61,11 @@ def sparsities(
     if not (usual := experts_of(model)):
         return []
     own, granularity, rows = count(model), 2 * model.hidden_size / usual.expert_size, {}
+    before = leverage(own.activation_ratio_with_shared, granularity, compute)
     for variant in (denser(model, factor) for factor in (2, 1, 0.5)):
         counts, block = count(variant), experts_of(variant)
         assert block
-        before, after = (
-            leverage(each.activation_ratio_with_shared, granularity, compute)
-            for each in (own, counts)
-        )
+        after = leverage(counts.activation_ratio_with_shared, granularity, compute)
         rows[block.experts] = Sparsity(
             block.experts,
             counts.activation_ratio,

@@ -18,10 +18,6 @@ def width_of(run: Target) -> float:
     return float((params * defaults().width_per_layer / _PARAMS_PER_SQUARED_WIDTH) ** (1 / 3))
 
 
-def row_width(table: Table, row: int) -> float:
-    return width_of(table.target(row))
-
-
 def head_flops_per_token(table: Table, row: int, target: Target) -> float:
     """What M leaves out. The vocabulary is the row's own, or else the target's."""
     counting, model = table.conventions, table.architectures[row]
@@ -34,5 +30,5 @@ def head_flops_per_token(table: Table, row: int, target: Target) -> float:
     model, stated = model or target.architecture, table.values["vocab_size"][row]
     vocabulary = stated if stated > 0 else model.vocab_size if model else None
     return float(
-        FLOPS_PER_MULTIPLY_ADD * (vocabulary or defaults().vocab_size) * row_width(table, row)
+        FLOPS_PER_MULTIPLY_ADD * (vocabulary or defaults().vocab_size) * width_of(table.target(row))
     )

@@ -29,7 +29,7 @@ from moehp.laws.stack import Recipe, Stack, check_applies, optimizer_label, over
 from moehp.laws.target import Target
 from moehp.laws.tunable import Tunable, batch_setting, by_setting, lr_setting, stack_settings
 from moehp.planning.ladder import Ladder
-from moehp.planning.shapes import row_width, width_of
+from moehp.planning.shapes import width_of
 from moehp.runs.stacks import StatedStack
 from moehp.surfaces.grouping import Sweep
 from moehp.units import rounded
@@ -83,7 +83,7 @@ class Start:
                     f"{ladder.table.name}: the law {law.name} needs {' and '.join(best)}. "
                     "Add that column, or start from another --law."
                 )
-            factor = self.lr_factor(row_width(ladder.table, int(rows[0])))
+            factor = self.lr_factor(width_of(target))
             fixed = {}
             for setting, values in zip(ladder.settings, listed[rows].T, strict=True):
                 usual = (
@@ -156,7 +156,7 @@ def choose_start(
         known, {k: v for k, v in _typical_values(law, ladder).items() if k not in tuned}
     )
     if stack.muon_scale and known.muon_scale not in (None, stack.muon_scale):
-        widths = [row_width(ladder.table, int(rows[0])) for rows in ladder.rows]
+        widths = list(map(width_of, ladder.targets))
         factor = Start(law, stack).lr_factor(float(np.exp(np.log(widths).mean())))
         decay = known.weight_decay and rounded(known.weight_decay / factor, 2)
         known = replace(known, muon_scale=None, weight_decay=decay)
