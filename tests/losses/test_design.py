@@ -178,6 +178,7 @@ def test_more_experts_gain_compute_and_cost_memory():
     assert half.ling_gain < own.ling_gain == 1 < twice.ling_gain
     assert half.joint_moe_gain < own.joint_moe_gain == 1 < twice.joint_moe_gain
     params = design.total_params + 2 * 151936 * design.hidden_size
+    assert own.memory.total_gb == near(16 * params / 1e9, 1e-9)
     assert own.memory.least_gpus == math.ceil(16 * params / 80e9)
     assert twice.memory.total_gb == near(2 * own.memory.total_gb, 0.05)
 
